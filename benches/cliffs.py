@@ -115,10 +115,14 @@ def new_classes(hosts: int, shrink: int) -> Job:
     return Job(fleet(hosts), boots, filters=["ComputeCapabilitiesFilter"])
 
 
-def group(members: int, shrink: int) -> Job:
-    rule = {"uuid": "g", "policy": "anti-affinity"}
+def group(members: int, shrink: int, policy: str = "anti-affinity") -> Job:
+    rule = {"uuid": "g", "policy": policy}
     boots = [boot(f"vm-{number}", instance_group=rule) for number in range(members)]
     return Job(fleet(12_000 // shrink), boots)
+
+
+def soft_group(members: int, shrink: int) -> Job:
+    return group(members, shrink, "soft-anti-affinity")
 
 
 def joint(count: int, _: int) -> Job:
@@ -169,6 +173,7 @@ CASES = {
     "disks": Case("A placement, by classes that read usage", 1_000, disk_sizes),
     "misses": Case("The first request of a class, by hosts", 1_000, new_classes),
     "group": Case("A placement, by members of an anti-affinity group", 1_000, group),
+    "soft": Case("A placement, by members of a soft-anti-affinity group", 1_000, soft_group),
     "joint": Case("A request of `--joint --budget 1`, by sizes", 1_500, joint),
     "moves": Case("A live migration, by hosts", 1_000, moves),
     "together": Case("A move of an affinity group, by hosts", 1_000, moves_together),

@@ -86,7 +86,7 @@ impl Quota {
     }
 }
 
-/// The usage of each project that has any.
+/// The usage of each project that has an instance.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Usages(HashMap<Name, Usage>);
 
@@ -103,7 +103,7 @@ impl Usages {
     pub(super) fn count(&mut self, project: &Name, change: Usage, sign: i64) {
         let usage = self.0.entry(project.clone()).or_default();
         *usage = if sign > 0 { usage.plus(change) } else { usage.beyond(change) };
-        if *usage == Usage::default() {
+        if usage.instances == 0 {
             self.0.remove(project);
         }
     }

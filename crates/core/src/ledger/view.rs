@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Draft, GroupView, Guest, HostId, HostView, Ledger, Peers, Usage};
-use crate::model::{COMPUTE, Group, InstanceSpec, Name, Tie, Tried};
+use crate::model::{Group, GroupKey, InstanceSpec, Name, Tie, Tried};
 
 #[derive(Debug, Clone, Copy)]
 pub struct View<'a> {
@@ -70,14 +70,17 @@ impl<'a> View<'a> {
             self.ledger.fleet.groups().tables(&key).chain(self.draft.groups().tables(&key)).collect();
         let mut others = self.ledger.leases.planned_members(&key);
         for member in &group.members {
-            for host in self.homes(member) {
-                let known_as = self.host(host).spec_of(member).and_then(|spec| spec.group_key());
-                if !known_as.is_some_and(|known| known.overlaps(&key)) {
-                    others.add(host, 1);
-                }
-            }
+            self.uncounted_homes(member, &key).for_each(|host| others.add(host, 1));
         }
         GroupView { placed, others }
+    }
+
+    /// The hosts of a member of a group on which it is not known as one.
+    pub fn uncounted_homes(&self, member: &str, group: &GroupKey) -> impl Iterator<Item = HostId> {
+        self.homes(member).filter(move |&host| {
+            let known_as = self.host(host).spec_of(member).and_then(|spec| spec.group_key());
+            !known_as.is_some_and(|known| known.overlaps(group))
+        })
     }
 
     /// A copy of the counts of [`Self::group`].
@@ -87,9 +90,8 @@ impl<'a> View<'a> {
 
     /// The specs that have a tie, each with the hosts of its instances.
     pub fn tied(&self, tie: &Tie) -> Vec<(&'a InstanceSpec, Peers)> {
-        let placed = self.ledger.fleet.specs().tied(tie).map(|(spec, hosts)| (spec, hosts.clone()));
-        let drafted = self.draft.specs().filter(|(_, spec)| spec.ties().contains(tie));
-        placed.chain(drafted.map(|(host, spec)| (spec, Peers::from_iter([host])))).collect()
+        let all = self.ledger.fleet.specs().tied(tie).chain(self.draft.tied_specs().tied(tie));
+        all.map(|(spec, hosts)| (spec, hosts.clone())).collect()
     }
 
     /// How many instances with a tie each host has.
@@ -112,11 +114,7 @@ impl<'a> View<'a> {
     /// How many of a project's instances each compute host has.
     pub fn hosts_of_project(&self, project: &Name) -> Peers {
         let mut hosts = self.ledger.fleet.hosts_of_project(project).cloned().unwrap_or_default();
-        for (host, spec) in self.draft.specs() {
-            if spec.project.as_ref() == Some(project) && *self.ledger.host(host).topic == *COMPUTE {
-                hosts.add(host, 1);
-            }
-        }
+        self.draft.hosts_of_project(project).into_iter().for_each(|drafted| hosts.add_all(drafted));
         hosts
     }
 }

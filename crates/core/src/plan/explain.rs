@@ -168,8 +168,9 @@ fn losses(loser: &Ranked, winner: &Ranked) -> Vec<Loss> {
 /// The hosts that fail the fewest rules, and then by the least. The index knows only the first rule that a
 /// host fails, so this asks them all.
 fn nearest_misses(context: &Context) -> Vec<Miss> {
-    /// Hosts are judged this many at a time, to stay within the cache.
-    const BATCH: usize = 128;
+    /// Small batches of hosts stay within the cache. But a rule may prepare anew for each, so they are few.
+    const MIN_BATCH_HOSTS: usize = 128;
+    const MAX_BATCHES: usize = 16;
 
     let can_fail = |rule: &&Rule| match rule.filter.scope(&context.instance, &mut ClassKey::default()) {
         Scope::Nothing => false,
@@ -180,7 +181,7 @@ fn nearest_misses(context: &Context) -> Vec<Miss> {
     let ids: Vec<HostId> = context.cluster_view.hosts_of(&context.instance.request().topic).collect();
     // Each has the number of rules that it fails, and the sum of its shortages.
     let mut nearest: Vec<(usize, f64, HostId)> = Vec::new();
-    for ids in ids.chunks(BATCH) {
+    for ids in ids.chunks(MIN_BATCH_HOSTS.max(ids.len().div_ceil(MAX_BATCHES))) {
         let hosts: Vec<Host> = ids.iter().map(|&id| context.cluster_view.host(id)).collect();
         let mut scores: Vec<_> = ids.iter().map(|&id| (0, 0.0, id)).collect();
         for rule in &rules {

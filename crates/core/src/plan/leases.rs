@@ -14,8 +14,10 @@ use crate::ledger::{GroupView, HostId, Peers, Quota};
 use crate::model::{COMPUTE, Refusal, Request, Resource};
 use crate::policy::{CUSTOM_RESOURCES, ClassKey, Host, Rule, Scope};
 
-/// A lease is seldom tried on more than a few hosts, so they are judged when first asked about, this many at a time.
-const BLOCK: usize = 64;
+/// A lease is seldom tried on more than a few hosts, so they are judged when first asked about, a block at a time.
+const MIN_BLOCK_HOSTS: usize = 64;
+/// A rule may prepare anew for each block.
+const MAX_BLOCKS: usize = 32;
 
 /// Where one lease's instances may go. Every call must pass the view that made it.
 #[derive(Debug)]
@@ -24,6 +26,7 @@ pub struct Admitted {
     peers: Peers,
     /// The rule of their server group, which [`Self::most_on`] applies only to its plain members.
     pub group_rule: Option<GroupRule>,
+    block_hosts: usize,
     blocks: Vec<OnceCell<Block>>,
 }
 
@@ -39,7 +42,8 @@ struct Block {
 impl Admitted {
     /// How many of the instances a host may take.
     pub fn most_on(&self, view: ClusterView, host: HostId) -> u32 {
-        self.block(view, host.index() / BLOCK).map_or(0, |block| block.most[host.index() % BLOCK])
+        let (number, at) = (host.index() / self.block_hosts, host.index() % self.block_hosts);
+        self.block(view, number).map_or(0, |block| block.most[at])
     }
 
     /// Why no host takes any, if none does.
@@ -58,7 +62,7 @@ impl Admitted {
     }
 
     fn block(&self, view: ClusterView, number: usize) -> Option<&Block> {
-        Some(self.blocks.get(number)?.get_or_init(|| view.judge_block(&self.request, &self.peers, number)))
+        Some(self.blocks.get(number)?.get_or_init(|| view.judge_block(self, number)))
     }
 }
 
@@ -137,14 +141,17 @@ impl ClusterView<'_> {
     pub fn admit(self, request: &Request, peers: Peers) -> Admitted {
         let context = Context::new(self, request, "", &[], None);
         let group_rule = self.hosts_of(COMPUTE).next().and_then(|id| group_rule(&context, &self.host(id)));
-        let blocks = self.ledger().hosts().chunks(BLOCK).map(|_| OnceCell::new()).collect();
-        Admitted { request: request.clone(), peers, group_rule, blocks }
+        let block_hosts = MIN_BLOCK_HOSTS.max(self.ledger().hosts().len().div_ceil(MAX_BLOCKS));
+        let blocks = self.ledger().hosts().chunks(block_hosts).map(|_| OnceCell::new()).collect();
+        Admitted { request: request.clone(), peers, group_rule, block_hosts, blocks }
     }
 
-    fn judge_block(self, request: &Request, peers: &Peers, number: usize) -> Block {
+    fn judge_block(self, admitted: &Admitted, number: usize) -> Block {
+        let &Admitted { ref request, ref peers, block_hosts, .. } = admitted;
         let context = Context::new(self, request, "", &[], None);
-        let mut block = Block { most: vec![0; BLOCK], refusals: Tally::default() };
-        let ids = (number * BLOCK..self.ledger().hosts().len()).take(BLOCK).map(HostId::from_index);
+        let mut block = Block { most: vec![0; block_hosts], refusals: Tally::default() };
+        let ids =
+            (number * block_hosts..self.ledger().hosts().len()).take(block_hosts).map(HostId::from_index);
         let compute = ids.filter(|&id| *self.ledger().host(id).topic == *COMPUTE);
         let mut hosts: Vec<(Host, i64)> = compute.map(|id| (self.host(id), i64::MAX)).collect();
         for (stage, rule) in context.rules() {
@@ -171,7 +178,7 @@ impl ClusterView<'_> {
             if host.view.host.is_unfit_for_leases() {
                 block.refusals.add(usize::MAX, 1, Refusal::because("silent, down or disabled"));
             } else {
-                block.most[host.view.id.index() % BLOCK] = most.try_into().unwrap_or(u32::MAX);
+                block.most[host.view.id.index() % block_hosts] = most.try_into().unwrap_or(u32::MAX);
             }
         }
         block

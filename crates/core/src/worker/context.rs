@@ -193,6 +193,10 @@ impl Shared {
             && self.is_serving()
             && **rules != *self.ledger.rules()
         {
+            if writer == self.config.id && rules.report_units != self.ledger.rules().report_units {
+                // A heartbeat would repeat the figures as they were read in the old units.
+                self.context().ask_all_nodes_to_report();
+            }
             let rules = serde_json::json!(rules);
             tracing::warn!(%rules, "a worker has changed the rules by which the whole zone reads reports");
         }

@@ -97,3 +97,15 @@ fn after_a_break_a_host_is_asked_before_its_next_heartbeat() {
     assert_eq!(cloud.workers[0].ledger().epoch(), 1);
     assert!(cloud.asks() > 0);
 }
+
+#[test]
+fn a_node_whose_counter_restarts_does_not_revive_its_old_report() {
+    let mut cloud = reported();
+    assert_eq!(cloud.beat(5000, 1), 0);
+    cloud.report_whole(1, json!([]));
+    assert_eq!((cloud.workers[0].status().instances, cloud.beat(2, 1)), (1, 1));
+    cloud.wait(Rules::default().service_down_time + 2);
+    assert_eq!((cloud.beat(3, 1), cloud.state_of_h()), (1, HostState::Silent));
+    cloud.report_whole(4, json!([]));
+    assert_eq!((cloud.workers[0].status().instances, cloud.beat(5, 4)), (0, 0));
+}

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::groups::Groups;
 use super::host::{HostId, Load};
-use super::{Guest, HostIds};
-use crate::ledger::quota::Usages;
+use super::specs::Specs;
+use super::{Guest, HostIds, Peers};
 use crate::ledger::{Ledger, Usage};
 use crate::model::hardware::Assignment;
 use crate::model::{COMPUTE, InstanceSpec, Name, Resources};
@@ -19,8 +19,10 @@ pub struct Draft {
     hosts: HashMap<HostId, Drafted>,
     homes: HashMap<Name, HostIds>,
     groups: Groups,
-    /// What its instances add to each project's usage.
-    growths: Usages,
+    /// What its instances add to each project's usage, and the compute hosts that they are on.
+    projects: HashMap<Name, (Usage, Peers)>,
+    /// Only the specs that have ties.
+    tied_specs: Specs,
     /// Its instances are taken to be built already.
     is_settled: bool,
     /// Replaces the most that leases will hold of these hosts, for an instance that itself has an end.
@@ -48,8 +50,8 @@ pub struct Drafted {
 pub struct DraftedGuest {
     pub id: Name,
     pub spec: Arc<InstanceSpec>,
-    /// What it added to its project's usage, as the ledger stood then.
-    growth: Usage,
+    /// What it added to its project's usage, as the ledger stood then. `None` if it counts against none.
+    growth: Option<Usage>,
 }
 
 impl Drafted {
@@ -165,12 +167,15 @@ impl Draft {
     }
 
     pub(in crate::ledger) fn growth_of(&self, project: &str) -> Usage {
-        self.growths.get(project)
+        self.projects.get(project).map(|(growth, _)| *growth).unwrap_or_default()
     }
 
-    pub(in crate::ledger) fn specs(&self) -> impl Iterator<Item = (HostId, &InstanceSpec)> {
-        let hosts = self.hosts.iter();
-        hosts.flat_map(|(&host, drafted)| drafted.guests.iter().map(move |guest| (host, &*guest.spec)))
+    pub(in crate::ledger) fn hosts_of_project(&self, project: &str) -> Option<&Peers> {
+        self.projects.get(project).map(|(_, hosts)| hosts)
+    }
+
+    pub(in crate::ledger) fn tied_specs(&self) -> &Specs {
+        &self.tied_specs
     }
 
     pub fn add(
@@ -185,10 +190,16 @@ impl Draft {
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, 1));
         drafted.charge(spec, assignment, 1);
         drafted.building += i64::from(!self.is_settled);
-        let is_counted = *ledger.host(host).topic == *COMPUTE;
-        let growth = if is_counted { ledger.growth(instance, spec) } else { Usage::default() };
-        spec.project.iter().for_each(|project| self.growths.count(project, growth, 1));
-        drafted.guests.push(DraftedGuest { id: instance.clone(), spec: spec.clone(), growth });
+        let project = spec.project.as_ref().filter(|_| *ledger.host(host).topic == *COMPUTE);
+        let growth = project.map(|_| ledger.growth(instance, spec));
+        if let Some((project, growth)) = project.zip(growth) {
+            let (usage, hosts) = self.projects.entry(project.clone()).or_default();
+            *usage = usage.plus(growth);
+            hosts.add(host, 1);
+        }
+        let held =
+            if spec.ties().is_empty() { spec.clone() } else { self.tied_specs.add(spec.clone(), host) };
+        drafted.guests.push(DraftedGuest { id: instance.clone(), spec: held, growth });
         self.homes.entry(instance.clone()).or_default().push(host);
         if let Some(group) = spec.group_key() {
             self.groups.count(&group, host, 1);
@@ -201,7 +212,17 @@ impl Draft {
         let drafted = self.hosts.get_mut(&host).expect(ADDED);
         let at = drafted.guests.iter().position(|guest| guest.id == *instance).expect(ADDED);
         let DraftedGuest { spec, growth, .. } = drafted.guests.swap_remove(at);
-        spec.project.iter().for_each(|project| self.growths.count(project, growth, -1));
+        if let Some((project, growth)) = spec.project.as_ref().zip(growth) {
+            let (usage, hosts) = self.projects.get_mut(project).expect(ADDED);
+            *usage = usage.beyond(growth);
+            hosts.add(host, -1);
+            if hosts.is_empty() {
+                self.projects.remove(project);
+            }
+        }
+        if !spec.ties().is_empty() {
+            self.tied_specs.remove(&spec, host);
+        }
         assignment.into_iter().for_each(|it| drafted.count_assignment(it, -1));
         drafted.charge(&spec, assignment, -1);
         drafted.building -= i64::from(!self.is_settled);

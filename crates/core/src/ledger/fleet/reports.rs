@@ -83,7 +83,9 @@ impl Fleet {
     /// The report that a heartbeat stands for, unless the ledger lacks it. Its list is left out.
     pub fn report_behind(&self, id: HostId, heartbeat: Heartbeat) -> Option<NodeReport> {
         let host = self.host(id);
-        if host.closed || host.whole_sequence.or(host.sequence) != Some(heartbeat.since) {
+        // A node whose counter has restarted may give a new report the number of an old one.
+        let has_restarted = Some(heartbeat.sequence) < host.sequence;
+        if host.closed || has_restarted || host.whole_sequence.or(host.sequence) != Some(heartbeat.since) {
             return None;
         }
         let mut readings = host.readings.clone();

@@ -115,6 +115,12 @@ impl Planner {
                 listed.remove(id);
             }
         }
+        // So would listing those that count already, or that will never have a host.
+        let view = self.view(ledger).view;
+        let coming: BTreeSet<&Name> = requests.iter().flat_map(|request| &request.instances).collect();
+        for (key, listed) in &mut members {
+            listed.retain(|id| coming.contains(id) || view.uncounted_homes(id, key).next().is_some());
+        }
         let mut requests: Vec<Request> = requests.iter().map(|&request| request.clone()).collect();
         for group in requests.iter_mut().filter_map(|request| request.group.as_mut()) {
             let key = group.key();

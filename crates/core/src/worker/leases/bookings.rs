@@ -49,6 +49,7 @@ impl Transaction<'_> {
         if asked.id.is_some() && ledger.leases().all().values().any(is_namesake) {
             return Err(ApiError::invalid(format!("the id {id:?} is the name of another lease")));
         }
+        self.check_name(asked.name.as_ref(), &id)?;
         let request = &*view.accept_lease(request)?;
         view.log_ignored(request_id, request, true);
         let request =
@@ -102,6 +103,9 @@ impl Transaction<'_> {
 
     pub fn update(&mut self, number: LeaseId, change: &UpdateLease) -> Result<(), ApiError> {
         let plan = self.calendar.lease(number).ok_or(Denial::Unknown).map_err(refusal)?;
+        if let Some(record) = self.rules.lease_record(number) {
+            self.check_name(change.name.as_ref(), &record.spec.id)?;
+        }
         let start = change.start.map(|start| self.second_of(start));
         let duration_s = match (change.end, change.extend_by, start) {
             (Some(Moment(end)), _, Some(start)) => Some(end - start),
@@ -124,6 +128,14 @@ impl Transaction<'_> {
             self.amend(number, |status| status.name = Some(name.clone()));
         }
         Ok(())
+    }
+
+    /// An id outranks a name, so no call would reach a lease by a name that is another's id.
+    fn check_name(&self, name: Option<&Name>, own_id: &Name) -> Result<(), ApiError> {
+        match name.filter(|&name| name != own_id && self.ledger().leases().get(name).is_some()) {
+            Some(name) => Err(ApiError::invalid(format!("the name {name:?} is the id of another lease"))),
+            None => Ok(()),
+        }
     }
 
     /// To cancel a lease that has ended is no error, and cuts its grace period short.

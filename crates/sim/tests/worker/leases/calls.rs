@@ -250,4 +250,9 @@ fn a_chosen_id_does_not_capture_the_name_of_another_lease() {
     let other = create("other", 1, 1024, json!({"id": "exam", "start": at(100), "duration": 10}));
     site.refuses(other, "is the name of another lease");
     assert_eq!(site.lease("exam")["id"], "first");
+
+    let later = json!({"start": at(200), "duration": 10});
+    site.refuses(create("first", 1, 1024, later.clone()), "is the id of another lease");
+    site.book(create("second", 1, 1024, later));
+    site.refuses(update("second", json!({"name": "first"})), "is the id of another lease");
 }
