@@ -103,7 +103,11 @@ fn name_conflict(model: &Model, plans: &mut [(usize, Plan)], budget: &dyn Budget
 
 impl Planner {
     /// Tells each request all that the batch says of its server group, since any may be claimed first.
-    fn with_groups_in_common(&mut self, ledger: &Ledger, requests: &[&Request]) -> Vec<Request> {
+    pub(in crate::plan) fn with_groups_in_common(
+        &mut self,
+        ledger: &Ledger,
+        requests: &[&Request],
+    ) -> Vec<Request> {
         let policies = self.first_policies(ledger, requests);
         let grouped = || requests.iter().filter_map(|request| Some((request, request.group.as_ref()?)));
         let mut members: BTreeMap<GroupKey, BTreeSet<&Name>> = BTreeMap::new();

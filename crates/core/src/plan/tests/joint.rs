@@ -241,3 +241,16 @@ fn the_greedy_plan_stands_if_the_budget_ends_before_the_problem_is_stated() {
         assert_eq!((plans.len(), summary.greedy, summary.placed, summary.bound), (3, 2, 2, 3));
     }
 }
+
+#[test]
+fn a_batch_repeats_only_those_members_of_a_group_that_would_not_count_otherwise() {
+    let mut sandbox = hosts_gb(with_filters(&["ServerGroupAntiAffinityFilter"]), &[8; 4]);
+    sandbox.solve(&[build("known", 1, group("anti-affinity")), plain("stranger", 1)]);
+    let mut listing = group("anti-affinity");
+    listing["filter_properties"]["instance_group"]["members"] =
+        json!(["known", "stranger", "nowhere", "coming"]);
+    let batch = [&build("a", 1, listing), &build("b", 1, group("anti-affinity")), &plain("coming", 1)];
+    let (planner, ledger) = sandbox.parts();
+    let told = planner.with_groups_in_common(ledger, &batch);
+    assert_eq!(told[1].group.as_ref().unwrap().members, ["coming".into(), "stranger".into()]);
+}

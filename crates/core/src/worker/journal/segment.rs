@@ -4,7 +4,7 @@
 use std::io::{self, BufRead, Read, Write};
 
 use foldhash::HashMap;
-use lz4_flex::frame::{FrameDecoder, FrameEncoder, FrameInfo};
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Anchor, Header, Position, Unloadable};
@@ -28,21 +28,21 @@ struct EntryHeader {
 
 /// Each entry comes with the place that it follows. `header` has the place after the last.
 pub fn encode<'a>(header: &Header, entries: impl Iterator<Item = &'a (Place, Entry)>) -> io::Result<Vec<u8>> {
-    let mut plain = Vec::new();
+    let mut segment = serde_json::to_vec(header)?;
+    segment.push(b'\n');
+    // The encoder holds two blocks, which would otherwise be of megabytes after a burst.
+    let frame = FrameInfo::new().content_checksum(true).block_size(BlockSize::Max64KB);
+    let mut plain = FrameEncoder::with_frame_info(frame, segment);
     for (follows, Entry { offset, origin, body, .. }) in entries {
         let bytes = body.len() as u64;
         serde_json::to_writer(
             &mut plain,
             &EntryHeader { follows: *follows, offset: *offset, origin: origin.clone(), bytes },
         )?;
-        plain.push(b'\n');
-        plain.extend_from_slice(body);
+        plain.write_all(b"\n")?;
+        plain.write_all(body)?;
     }
-    let mut segment = serde_json::to_vec(header)?;
-    segment.push(b'\n');
-    let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().content_checksum(true), segment);
-    encoder.write_all(&plain)?;
-    Ok(encoder.finish()?)
+    Ok(plain.finish()?)
 }
 
 /// The entries of several segments, which may overlap and come in any order.
