@@ -7,7 +7,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Carryover, Position};
-use crate::model::{Evacuation, Failure, FailureClass, InstanceSpec, Labels, Name, RequestId, is_default};
+use crate::model::{
+    Evacuation, Failure, FailureClass, GroupKey, InstanceSpec, Labels, Name, RequestId, is_default,
+};
 
 /// So many lost instances are kept, and as many failed ones. That is the most that one host can list.
 const MAX_KEPT: usize = 20_000;
@@ -59,6 +61,10 @@ impl FailedInstance {
         self.failure.class == FailureClass::HostLost
     }
 
+    fn group_and_id(&self) -> Option<(Name, Name)> {
+        Some((self.spec.as_ref()?.group.clone()?, self.id.clone()))
+    }
+
     fn was_ever_lost(&self) -> bool {
         self.is_lost() || self.evacuation.is_some()
     }
@@ -82,6 +88,8 @@ pub struct FailedInstances {
     by_id: BTreeMap<Name, FailedInstance>,
     /// The failed and the lost have a queue each, so that a flood of bad builds pushes out no lost instance.
     oldest_first: [BTreeSet<(Position, Name)>; 2],
+    /// Each one's server group, if it has one, and then its id.
+    by_group: BTreeSet<(Name, Name)>,
 }
 
 impl FailedInstances {
@@ -92,6 +100,12 @@ impl FailedInstances {
     /// By id.
     pub fn iter(&self) -> impl Iterator<Item = &FailedInstance> {
         self.by_id.values()
+    }
+
+    pub fn in_group<'a>(&'a self, group: &'a GroupKey) -> impl Iterator<Item = &'a FailedInstance> {
+        let from_id = self.by_group.range((Name::from(group.id()), Name::default())..);
+        let namesakes = from_id.take_while(|(id, _)| **id == *group.id()).map(|(_, id)| &self.by_id[id]);
+        namesakes.filter(|it| it.spec.as_ref().is_some_and(|spec| spec.is_in(group)))
     }
 
     /// Of two accounts of one id, the later stands.
@@ -107,12 +121,10 @@ impl FailedInstances {
         self.remove(&instance.id);
         let queue = &mut self.oldest_first[usize::from(instance.was_ever_lost())];
         queue.insert((instance.position, instance.id.clone()));
+        let oldest = queue.first().filter(|_| queue.len() > MAX_KEPT).map(|(_, id)| id.clone());
+        self.by_group.extend(instance.group_and_id());
         self.by_id.insert(instance.id.clone(), instance);
-        if queue.len() > MAX_KEPT
-            && let Some((_, oldest)) = queue.pop_first()
-        {
-            self.by_id.remove(&oldest);
-        }
+        oldest.into_iter().for_each(|id| self.remove(&id));
     }
 
     /// Notes that the id was placed again: on `host`, or else in another zone. Only a lost instance can still
@@ -212,6 +224,7 @@ impl FailedInstances {
 
     fn remove(&mut self, id: &str) {
         if let Some(instance) = self.by_id.remove(id) {
+            instance.group_and_id().into_iter().for_each(|entry| _ = self.by_group.remove(&entry));
             self.oldest_first[usize::from(instance.was_ever_lost())]
                 .remove(&(instance.position, instance.id));
         }

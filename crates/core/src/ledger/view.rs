@@ -77,10 +77,8 @@ impl<'a> View<'a> {
 
     /// The hosts of a member of a group on which it is not known as one.
     pub fn uncounted_homes(&self, member: &str, group: &GroupKey) -> impl Iterator<Item = HostId> {
-        self.homes(member).filter(move |&host| {
-            let known_as = self.host(host).spec_of(member).and_then(|spec| spec.group_key());
-            !known_as.is_some_and(|known| known.overlaps(group))
-        })
+        self.homes(member)
+            .filter(move |&host| !self.host(host).spec_of(member).is_some_and(|it| it.is_in(group)))
     }
 
     /// A copy of the counts of [`Self::group`].

@@ -47,6 +47,10 @@ impl GroupKey {
         self.0.split_once('\n').map_or(&self.0, |(id, _)| id)
     }
 
+    pub fn owner(&self) -> Option<&str> {
+        self.0.split_once('\n').map(|(_, owner)| owner)
+    }
+
     pub fn has_owner(&self) -> bool {
         self.0.contains('\n')
     }

@@ -162,6 +162,13 @@ impl InstanceSpec {
         Some(GroupKey::new(self.group.as_ref()?, self.group_owner().as_deref()))
     }
 
+    /// Whether its group [overlaps](GroupKey::overlaps) this one. It spares making a key.
+    pub fn is_in(&self, group: &GroupKey) -> bool {
+        let own = self.project.as_deref().or(self.is_whole.then_some(""));
+        self.group.as_deref() == Some(group.id())
+            && own.zip(group.owner()).is_none_or(|(own, other)| own == other)
+    }
+
     /// The instances that its binding hints name.
     pub fn named(&self) -> impl Iterator<Item = &Name> {
         TYING_HINTS.iter().flat_map(|hint| self.hint(hint))

@@ -59,6 +59,13 @@ impl<'a> ClusterView<'a> {
         })
     }
 
+    /// Whether the request's server group must stay in this zone. A lost member may yet be evacuated here, unless
+    /// the request replaces it.
+    pub fn keeps_group_of(self, request: &Request) -> bool {
+        let has_lost = |key| self.ledger().lost_members(&key).any(|id| !request.instances.contains(id));
+        self.has_group_of(request) || request.group.as_ref().is_some_and(|group| has_lost(group.key()))
+    }
+
     /// Whether an instance has a host, or is on its way to one.
     pub fn is_placed(self, instance: &str) -> bool {
         self.view.homes(instance).next().is_some()

@@ -251,7 +251,7 @@ impl Guest {
     }
 
     pub fn is_in(&self, group: &GroupKey) -> bool {
-        self.group_key().is_some_and(|own| own.overlaps(group))
+        self.spec.as_ref().is_some_and(|spec| spec.is_in(group))
     }
 
     pub fn claim_state(&self) -> ClaimState {

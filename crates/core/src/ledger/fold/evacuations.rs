@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::ledger::leases::LeaseRecord;
 use crate::ledger::{EventKind, FailedInstance, Guest, Host, HostId, Ledger, Tick, WaitingRequest};
-use crate::model::{Evacuation, Failure, FailureClass, GroupPolicy, Name, Request, Tie};
+use crate::model::{Evacuation, Failure, FailureClass, GroupKey, GroupPolicy, Name, Request, Tie};
 
 /// After this long, an evacuee that waits may again try the hosts that have failed it.
 const PARDON_TICKS: Tick = 600;
@@ -35,6 +35,17 @@ impl Ledger {
                 nodes.iter().filter(|it| it.name == evacuation.from).flat_map(|it| it.declared_down);
             downs.any(|down| failed.position >= down.since)
         })
+    }
+
+    /// The members of a group that were lost with a host which is still down, and that an evacuation would bring back.
+    pub fn lost_members<'a>(&'a self, group: &'a GroupKey) -> impl Iterator<Item = &'a Name> {
+        let may_return = |failed: &&FailedInstance| {
+            let evacuation = self.evacuee(&failed.id).and_then(|it| it.evacuation.as_ref());
+            let down = evacuation.and_then(|it| self.compute_host(&it.from)?.declared_down);
+            down.is_some_and(|down| !down.has_returned && failed.position >= down.since)
+                && evacuation.is_some_and(|it| self.obstacle_to(failed, it).is_none())
+        };
+        self.failed.in_group(group).filter(may_return).map(|failed| &failed.id)
     }
 
     /// Whether an evacuation has been ordered for an instance, and it is neither built nor given up.

@@ -77,7 +77,7 @@ impl<'cx> Divider<'_, 'cx> {
         let group_location = request.group.as_ref().and_then(|group| ledger.group_whereabouts(group));
         let bound_to = match ledger.whereabouts(&request.instances[0]).or(group_location) {
             Some(location) => Some(Some(&location.zone)),
-            None => self.cx.view().has_group_of(request).then_some(None),
+            None => self.cx.view().keeps_group_of(request).then_some(None),
         };
         let source = if let Target::Child { name, .. } = &target { Some(name) } else { None };
         if bound_to.is_some_and(|bound_to| bound_to != source) {
@@ -115,7 +115,7 @@ impl<'cx> Divider<'_, 'cx> {
         {
             return choice;
         }
-        let is_bound_here = self.children.is_empty() || self.cx.view().has_group_of(request);
+        let is_bound_here = self.children.is_empty() || self.cx.view().keeps_group_of(request);
         let has_group_below = request.group.as_ref().is_some_and(|it| ledger.group_whereabouts(it).is_some());
         if (is_bound_here && !has_group_below)
             || request.retry.attempts >= self.cx.planner.policy().max_attempts
@@ -333,7 +333,7 @@ impl<'cx> Divider<'_, 'cx> {
 
 pub fn home_of(request: &Request, offers: &OfferSet, cx: &Context) -> Home {
     match &request.group {
-        Some(group) => offers.home_of(group, cx.ledger, cx.view().has_group_of(request)),
+        Some(group) => offers.home_of(group, cx.ledger, cx.view().keeps_group_of(request)),
         None => Home::Unbound,
     }
 }

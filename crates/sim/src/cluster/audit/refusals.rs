@@ -62,10 +62,12 @@ fn has_waited(history: &History, instance: &str, by: Moment) -> bool {
         || was_evacuated(history, instance, by)
 }
 
-/// Whether an operator had been told that the instance is to be built again. Its event may be lost with the journal.
+/// Whether the instance was lost with a host that an operator has evacuated. Its event may be lost with the journal.
 fn was_evacuated(history: &History, instance: &str, by: Moment) -> bool {
-    let calls = history.requests.iter().filter(|it| it.ask.kind == Kind::HostDown && it.ask.is_evacuation);
-    let replies = calls.filter(|call| call.sent[0] < by).flat_map(|call| &call.replies);
+    let calls = history.requests.iter().filter(|it| it.ask.kind == Kind::HostDown && it.sent[0] < by);
+    let is_evacuated =
+        |call: &&Request| calls.clone().any(|it| it.ask.is_evacuation && it.ask.host == call.ask.host);
+    let replies = calls.clone().filter(is_evacuated).flat_map(|call| &call.replies);
     replies.flat_map(|(_, reply)| items(&reply["result"]["lost"])).any(|id| id == instance)
 }
 

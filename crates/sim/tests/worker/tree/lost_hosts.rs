@@ -70,3 +70,37 @@ fn a_delete_at_the_root_keeps_a_lost_instance_from_being_evacuated() {
     tree.wait(2);
     assert_eq!(tree.claims(), 0);
 }
+
+#[test]
+fn a_lost_member_keeps_its_group_in_its_zone_until_it_is_deleted() {
+    for (plots, zone, host) in [
+        (&[("root", "", &[][..]), ("east", "root", &[8192]), ("west", "root", &[2048])][..], "east", "east1"),
+        (&[("root", "", &[8192][..]), ("west", "root", &[2048])][..], "root", "root1"),
+    ] {
+        let mut tree = Tree::new(plots);
+        let member = |id| in_group(run_instance(&[id], 1024), "affinity");
+        assert_eq!(hosts(&tree.ask(&member("a"))), [host]);
+        tree.serve(zone, &admin("host_down", json!({"host": host})));
+        assert_eq!(tree.ask(&member("b"))["error"], "NoValidHost");
+
+        tree.call("root", &admin("delete", json!({"instance_uuid": "a"}))).unwrap();
+        tree.result();
+        assert_eq!(hosts(&tree.ask(&member("c"))), ["west1"]);
+    }
+}
+
+#[test]
+fn a_lost_member_that_is_booted_again_takes_its_group_along() {
+    let mut tree = Tree::new(&[("root", "", &[]), ("east", "root", &[8192]), ("west", "root", &[2048])]);
+    let boot = |number: u8| {
+        with(in_group(run_instance(&["a"], 1024), "affinity"), "_unique_id", json!(number.to_string()))
+    };
+    assert_eq!(hosts(&tree.ask(&boot(1))), ["east1"]);
+    tree.serve("east", &admin("host_down", json!({"host": "east1"})));
+    assert_eq!(hosts(&tree.ask(&boot(2))), ["west1"]);
+
+    tree.add_host("east", 4096);
+    tree.serve("east", &admin("host_down", json!({"host": "east1", "evacuate": true})));
+    tree.wait(2);
+    assert_eq!(tree.claims(), 1);
+}
