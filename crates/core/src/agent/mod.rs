@@ -130,8 +130,7 @@ pub struct Agent {
     cancels: Vec<Name>,
     /// The guests that a worker has asked about, until a survey shows whether they have come.
     sought: BTreeMap<Name, moves::Sought>,
-    /// The guests that may be moving here, each with the time at which it is no longer expected.
-    expected: BTreeMap<Name, Duration>,
+    expected: BTreeMap<Name, moves::Expected>,
     unconfirmed: Option<Unconfirmed>,
     is_connected: bool,
     is_stopping: bool,

@@ -147,10 +147,20 @@ impl Agent {
     }
 }
 
+/// A guest that may be moving here.
+#[derive(Default)]
+pub(super) struct Expected {
+    pub until: Duration,
+    /// The resize for which this host has asked for it.
+    fetched_at: Option<Place>,
+}
+
 // The destination.
 impl Agent {
-    pub(super) fn expect(&mut self, instance: &Name, now: Duration) {
-        self.expected.insert(instance.clone(), now + EXPECTED_FOR);
+    pub(super) fn expect(&mut self, instance: &Name, now: Duration) -> &mut Expected {
+        let expected = self.expected.entry(instance.clone()).or_default();
+        expected.until = now + EXPECTED_FOR;
+        expected
     }
 
     /// Shows that this host is there to take a live migration.
@@ -187,12 +197,15 @@ impl Agent {
                 None => self.ask_to_begin(instance, place, false, false),
             };
         }
-        if let Some(objection) =
-            self.objection(instance).or_else(|| self.shortage(&size, wanted.limits)).or(clash)
+        // The guest may be on its way by the time that a cast is repeated, so it is too late to refuse.
+        let is_repeat = self.expected.get(instance).is_some_and(|it| it.fetched_at == Some(place));
+        if !is_repeat
+            && let Some(objection) =
+                self.objection(instance).or_else(|| self.shortage(&size, wanted.limits)).or(clash)
         {
             return self.refuse(instance, place, cast, &objection);
         }
-        self.expect(instance, now);
+        self.expect(instance, now).fetched_at = Some(place);
         let fetch =
             NodeCall::FetchInstance { instance_uuid: instance.clone(), host: self.config.host.clone() };
         self.state.outbox.push(fetch.to_text());

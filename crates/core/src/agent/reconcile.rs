@@ -32,8 +32,8 @@ impl Agent {
         }
         missing.retain(|instance| self.is_survey_current(instance));
         missing.iter().for_each(|instance| self.on_missing(instance, now));
-        self.expected.retain(|_, until| now < *until);
-        arriving.iter().for_each(|instance| self.expect(instance, now));
+        self.expected.retain(|_, expected| now < expected.until);
+        arriving.iter().for_each(|instance| _ = self.expect(instance, now));
         self.answer_for_sought(&arriving);
     }
 

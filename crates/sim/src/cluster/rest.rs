@@ -123,6 +123,14 @@ impl World {
                     .iter()
                     .all(|(id, found)| is_counted(id, found.state) && found.guest.lease_id.is_none())
         };
-        !(0..self.zones.len()).any(|zone| self.ledgers(zone).any(is_busy)) && live.iter().all(is_true)
+        !(0..self.zones.len()).any(|zone| self.ledgers(zone).any(is_busy) || self.awaits_leader(zone))
+            && live.iter().all(is_true)
+    }
+
+    /// Only a leader starts an evacuee that waits, and the last one may have crashed.
+    fn awaits_leader(&self, zone: usize) -> bool {
+        let mut processes = self.slots.iter().filter(|slot| slot.zone == zone).flat_map(|slot| &slot.process);
+        self.ledgers(zone).any(|ledger| !ledger.wait_queue().is_empty())
+            && processes.all(|it| it.worker.ledger().leader() != Some(it.worker.id()))
     }
 }

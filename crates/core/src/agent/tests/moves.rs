@@ -164,6 +164,23 @@ fn the_destination_of_a_resize_checks_its_limits_before_it_asks_for_the_guest() 
 }
 
 #[test]
+fn a_destination_that_has_asked_for_a_guest_does_not_refuse_a_repeat_with_lower_limits() {
+    let mut rig = Rig::new();
+    prepare_resize(&mut rig, LIMIT_MB);
+    rig.sent_only("fetch_instance");
+    let args = json!({
+        "instance": {"uuid": "vm"}, "instance_type": {"memory_mb": LIMIT_MB},
+        "filter_properties": {"limits": {"memory_mb": LIMIT_MB - 1}},
+    });
+    rig.cast("prep_resize", 2, args);
+    rig.sent_only("fetch_instance");
+
+    rig.plant("vm", Power::Stopped);
+    announce_resized(&mut rig, 2, guests(1));
+    assert_eq!(rig.finish("vm"), ["receive", "resize", "start"]);
+}
+
+#[test]
 fn a_resized_guest_gets_its_new_size_once_whether_or_not_a_survey_saw_it_arrive() {
     for seconds_until_notice in [0, 11] {
         let mut rig = Rig::new();
