@@ -25,6 +25,7 @@ pub struct Requests {
     /// Whether the worker wants requests. Polling brings the state into line.
     pub wanted: bool,
     pub in_hand: InHand,
+    pub has_acknowledged: bool,
     has_roles: bool,
 }
 
@@ -53,7 +54,14 @@ impl Requests {
         let channel = connection.create_channel().await?;
         channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
         let subscriptions = queues.iter().map(|&queue| Subscription::to(queue.into())).collect();
-        Ok(Self { channel, subscriptions, wanted: false, in_hand: InHand::default(), has_roles })
+        Ok(Self {
+            channel,
+            subscriptions,
+            wanted: false,
+            in_hand: InHand::default(),
+            has_acknowledged: false,
+            has_roles,
+        })
     }
 
     pub fn is_consuming(&self) -> bool {
@@ -103,6 +111,7 @@ impl Requests {
     }
 
     pub fn acknowledge(&mut self, tags: Vec<DeliveryTag>) -> Result<(), Error> {
+        self.has_acknowledged |= !tags.is_empty();
         self.in_hand
             .settle(tags)
             .try_for_each(|(tag, multiple)| send(self.channel.basic_ack(tag, BasicAckOptions { multiple })))

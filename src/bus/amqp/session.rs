@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -40,6 +41,10 @@ const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to";
 
 /// Stands for the parts before the last, whose confirms mean nothing yet. A worker counts from 1.
 const NO_PUBLICATION: PublicationId = 0;
+
+/// A busy quorum queue drops the acknowledgements that come just before their channel closes (RabbitMQ's issue
+/// 10327), and nothing shows when it has taken them. So a worker that has drained waits this long.
+const SETTLE_PAUSE: Duration = Duration::from_millis(400);
 
 /// Two connections to one member of the cluster, and their channels.
 pub struct AmqpSession {
@@ -300,6 +305,9 @@ impl Session for AmqpSession {
         drop((self.redeclarer, self.sorter, self.children));
         let Connections { consuming, publishing } = self.connections;
         let consuming = async {
+            if !self.requests.wanted && self.requests.has_acknowledged {
+                tokio::time::sleep(SETTLE_PAUSE).await;
+            }
             // Closing only the connection could overtake the last acknowledgements.
             self.requests.channel.close(REPLY_SUCCESS, "done".into()).await?;
             consuming.close(REPLY_SUCCESS, "done".into()).await
