@@ -23,6 +23,7 @@ from typing import Any
 
 Json = dict[str, Any]
 ROOT = Path(__file__).resolve().parent.parent
+RUNS = 3
 HOSTS_IN_RACK = 40
 GUESTS = 4
 SMALL = {"memory_mb": 2048, "vcpus": 1, "root_gb": 10}
@@ -223,8 +224,10 @@ def plan(binary: Path, job: Job, messages: list[Json]) -> tuple[float, list[Json
 
 
 def microseconds_each(binary: Path, job: Job) -> float:
-    without, _ = plan(binary, job, job.setup)
-    whole, answers = plan(binary, job, job.setup + job.operations)
+    # Other work on the machine only ever adds time, and loading may take longer than the operations.
+    without = min(plan(binary, job, job.setup)[0] for _ in range(RUNS))
+    runs = (plan(binary, job, job.setup + job.operations) for _ in range(RUNS))
+    whole, answers = min(runs, key=lambda run: run[0])
     for answer in answers[-len(job.operations) :]:
         if job.are_placed not in (None, bool(answer.get("placements"))):
             sys.exit(f"an operation did not go as it should: {answer}")
