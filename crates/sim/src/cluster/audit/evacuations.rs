@@ -28,12 +28,6 @@ pub fn check_claim(claims: &Claims, claim: &Claim, findings: &mut Findings) {
     let Some(&(runs_at, _)) = states.find(|(_, state)| state.power == Power::Running) else { return };
     findings.coverage.count(Outcome::Evacuated);
     findings.coverage.count_if(Outcome::EvacuatedInLease, claim.is_leased());
-    // An evacuee's host may be lost in its turn, and then this guest is the one that is cut off.
-    if was_fenced(history, claim.host, runs_at, runs_at)
-        && history.declared_down(claim.host, claim.cast_at()) < runs_at
-    {
-        return;
-    }
     for (host, stay) in history.stays_of(claim.instance).filter(|(host, _)| *host != claim.host) {
         let is_running =
             stay.state_at(runs_at).is_some_and(|it| it.power == Power::Running && !it.is_arriving);

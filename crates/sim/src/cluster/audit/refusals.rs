@@ -24,14 +24,6 @@ pub fn check(room: &Room, request: &Request, findings: &mut Findings) {
         let has_cause = match result.error.as_deref() {
             // Room may be kept for those ahead of a request that waits, which is judged by itself.
             None | Some("NoValidHost" | "InstanceLimitExceeded") if request.may_have_waited() => continue,
-            // A child refuses its whole share if it is evacuating one of them, and the rest has no error to show.
-            None if ask.kind == Kind::Build
-                && !ask.is_evacuation
-                && room.history.is_tree()
-                && result.unplaced.iter().any(|id| was_evacuated(room.history, id, *moment)) =>
-            {
-                true
-            }
             None | Some("NoValidHost" | "InstanceLimitExceeded") => {
                 check_room(room, request, *moment, result, findings);
                 continue;

@@ -2,6 +2,13 @@
 
 use super::*;
 
+/// Each with the zone and the name of its largest host, which is a child's or the root's own.
+fn trees_with_a_host_to_lose() -> [(Tree, &'static str, &'static str); 2] {
+    let in_child = Tree::new(&[("root", "", &[]), ("east", "root", &[8192]), ("west", "root", &[2048])]);
+    let in_root = Tree::new(&[("root", "", &[8192]), ("west", "root", &[2048])]);
+    [(in_child, "east", "east1"), (in_root, "root", "root1")]
+}
+
 /// The instances that a host is told it must not run.
 fn superseded(tree: &mut Tree, zone: &str, host: &str) -> Vec<String> {
     tree.casts();
@@ -11,11 +18,7 @@ fn superseded(tree: &mut Tree, zone: &str, host: &str) -> Vec<String> {
 
 #[test]
 fn a_host_that_returns_must_not_run_a_guest_that_another_zone_has_built_again() {
-    for (plots, zone, host) in [
-        (&[("root", "", &[][..]), ("east", "root", &[8192]), ("west", "root", &[2048])][..], "east", "east1"),
-        (&[("root", "", &[8192][..]), ("west", "root", &[2048])][..], "root", "root1"),
-    ] {
-        let mut tree = Tree::new(plots);
+    for (mut tree, zone, host) in trees_with_a_host_to_lose() {
         assert_eq!(hosts(&tree.ask(&run_instance(&["a"], 1024))), [host]);
         assert_eq!(
             tree.call(zone, &admin("host_down", json!({"host": host}))).unwrap()["lost"],
@@ -73,11 +76,7 @@ fn a_delete_at_the_root_keeps_a_lost_instance_from_being_evacuated() {
 
 #[test]
 fn a_lost_member_keeps_its_group_in_its_zone_until_it_is_deleted() {
-    for (plots, zone, host) in [
-        (&[("root", "", &[][..]), ("east", "root", &[8192]), ("west", "root", &[2048])][..], "east", "east1"),
-        (&[("root", "", &[8192][..]), ("west", "root", &[2048])][..], "root", "root1"),
-    ] {
-        let mut tree = Tree::new(plots);
+    for (mut tree, zone, host) in trees_with_a_host_to_lose() {
         let member = |id| in_group(run_instance(&[id], 1024), "affinity");
         assert_eq!(hosts(&tree.ask(&member("a"))), [host]);
         tree.serve(zone, &admin("host_down", json!({"host": host})));
